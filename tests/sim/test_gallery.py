@@ -3,6 +3,7 @@
 import pytest
 
 from nara_sim import load_scenario
+from tests.seeds import each_seed, passes_each_seed
 from tests.sim import gallery
 from tests.sim.gallery import BUGS, SERVICES, parsed, proof_of, without_the_bug
 
@@ -43,16 +44,19 @@ def test_a_proof_is_a_short_script_for_the_same_bug(bug):
 @proof_seeds
 def test_a_proof_fails_with_the_bug_and_passes_without_it(bug, seeds):
     planted, correct = load_scenario(proof_of(bug)), without_the_bug(proof_of(bug))
-    for seed in seeds:
+
+    def run(seed):
         failure = planted.run(seed=seed).failure
-        assert failure and failure.invariant == planted.setup.must_fail, (seed, failure)
-        assert correct.run(seed=seed).failure is None, seed
+        assert failure and failure.invariant == planted.setup.must_fail, failure
+        assert correct.run(seed=seed).failure is None
+
+    each_seed(run, seeds)
 
 
 @pytest.mark.parametrize("service", SERVICES)
 @pytest.mark.parametrize("seeds", [1, pytest.param(1_000, marks=pytest.mark.soak)])
 def test_a_correct_service_passes_every_seed(service, seeds):
-    assert gallery.sweep(service, 1, seeds).failures == {}
+    passes_each_seed(without_the_bug(SERVICES[service]), range(1, 1 + seeds))
 
 
 @bugs

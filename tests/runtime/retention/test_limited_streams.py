@@ -9,6 +9,7 @@ from nara_sim import Simulation, load_scenario
 from tests.internals import node_of
 from tests.mesh.meshes import network_of
 from tests.runtime.retention.sensors import Reading, Temp
+from tests.seeds import each_seed
 
 KEEP, TTL = {"keep": 10}, {"ttl": "20s"}
 BOTH = pytest.mark.parametrize(("limit", "share"), [(KEEP, 10), (TTL, 0)], ids=["keep", "ttl"])
@@ -267,10 +268,12 @@ def test_saved_run_replays_with_its_limits(tmp_path):
     assert load_scenario(file).run().digest == sim.digest
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.soak) for n in range(2, 300))]
-)
-def test_no_own_event_is_lost_under_chaos(seed):
+@pytest.mark.parametrize("seeds", [2, pytest.param(300, marks=pytest.mark.soak)])
+def test_no_own_event_is_lost_under_chaos(seeds):
+    each_seed(lower_a_limit_under_chaos, range(seeds))
+
+
+def lower_a_limit_under_chaos(seed):
     with mesh(seed, big=None, mid={"keep": 20}, pi={"keep": 3}, brief={"ttl": "2s"}) as sim:
         for limit in ({"keep": 8}, {"keep": 3}):
             sim.chaos("20s", workload=[{"call": "temp.read", "args": {"count": 2}}], rate="5/s")

@@ -22,6 +22,7 @@ from nara.services.agent.turn import tool_step
 from nara.services.agent.turn.state import TurnState
 from nara_sim import Simulation, load_scenario
 from tests.internals import invoke_tool
+from tests.seeds import each_seed
 from tests.services.agent.household import assert_well_formed, profile
 
 
@@ -177,16 +178,11 @@ def run(seed):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seeds", [8, pytest.param(1_000, marks=pytest.mark.soak)])
 def test_every_message_gets_one_answer_and_no_command_runs_unapproved_or_twice(seeds):
-    happened = Counter()
+    happened = sum(each_seed(run, range(seeds)), Counter())
     reached = {"answered", "failed", "ok", "error", "denied", "unknown", "guarded"}
-    for seed in range(seeds + 50):
-        if seed >= seeds and set(happened) == reached:  # A short sweep runs until it has all.
-            break
-        try:
-            happened += run(seed)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    for seed in range(seeds, seeds + 50):  # A short sweep runs until it has all.
+        if set(happened) != reached:
+            happened += each_seed(run, [seed])[0]
     print(dict(happened))
     assert set(happened) == reached
 

@@ -10,6 +10,7 @@ from nara.services.cron.history import merged
 from nara.services.cron.limits import MAX_DONE_SPANS
 from nara.services.cron.schedule import Schedule
 from nara_sim import Simulation, load_scenario
+from tests.seeds import passes_each_seed
 from tests.services.cron.cron_checks import START, Chore
 
 CHAOS = Path(__file__).with_name("cron_chaos.yaml")
@@ -361,10 +362,7 @@ def test_a_nightly_once_job_on_five_nodes_runs_once_a_night(days):
 @pytest.mark.timeout(3600)
 @pytest.mark.soak
 def test_chaos_that_leaves_a_majority_up_misses_none_of_thirty_runs():
-    scenario = load_scenario(CHAOS)
-    for seed in range(200):
-        outcome = scenario.run(seed=seed)
-        assert outcome.ok, (seed, outcome.failure)
+    passes_each_seed(load_scenario(CHAOS), range(200))
 
 
 def test_the_example_scenario_passes():

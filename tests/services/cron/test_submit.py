@@ -7,6 +7,7 @@ import nara
 from nara.services.cron import Cron, submissions, submitted_runner
 from nara.services.cron.submissions import Submitted
 from nara_sim import Simulation, load_scenario
+from tests.seeds import each_seed, passes_each_seed
 from tests.services.cron import submit_checks as checks
 from tests.services.cron.cron_checks import Chore
 
@@ -152,19 +153,15 @@ def chaos(seed):
         sim.chaos("4s", workload=[])
         sim.wait(2)
         sim.heal()
-    return sim
 
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seeds", [[1], pytest.param(range(1_000), marks=pytest.mark.soak)])
 def test_under_chaos_a_job_from_three_nodes_is_never_lost_and_repeats_only_as_documented(seeds):
-    for seed in seeds:
-        chaos(seed)
+    each_seed(chaos, seeds)
 
 
 @pytest.mark.soak
 def test_the_monitoring_example_passes_chaos():
     scenario = load_scenario(Path(__file__).parents[3] / "scenarios" / "watchdog.yaml")
-    for seed in range(32):
-        outcome = scenario.run(seed=seed)
-        assert outcome.ok, (seed, outcome.failure)
+    passes_each_seed(scenario, range(32))

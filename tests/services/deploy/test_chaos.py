@@ -16,6 +16,7 @@ from nara.services.deploy import Deploy
 from nara.services.deploy.events import DeployStep
 from nara.services.deploy.rollouts import Rollouts
 from tests.internals import node_of
+from tests.seeds import each_seed
 from tests.services.deploy.fleet import Relay, deploy, fleet, monitor, plan, submit, versions
 
 BUNDLES = {
@@ -137,13 +138,7 @@ def is_settled(sim):
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize("seeds", [2, pytest.param(500, marks=pytest.mark.soak)])
 def test_chaos_leaves_all_hosts_on_one_authorised_version(seeds):
-    reached = set()
-    for seed in range(seeds):
-        try:
-            reached |= run(seed)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    reached = set().union(*each_seed(run, range(seeds)))
     assert seeds < 10 or {"promoted", "rolled_back", "superseded"} <= reached
 
 

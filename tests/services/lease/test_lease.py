@@ -11,6 +11,7 @@ from nara.services.lease.status import lease_status
 from nara.services.lease.voter import Grant, View
 from nara_sim import CheckFailed, Simulation, load_scenario
 from tests.internals import node_of
+from tests.seeds import passes_each_seed
 from tests.services.lease.lease_checks import Listener, holders, one_holder_with_rising_tokens
 
 CHAOS = Path(__file__).with_name("lease_chaos.yaml")
@@ -35,10 +36,7 @@ def win(sim, node):
 
 @pytest.mark.parametrize("seeds", [3, pytest.param(2_000, marks=pytest.mark.soak)])
 def test_there_is_one_holder_and_tokens_rise_under_every_fault(seeds):
-    scenario = load_scenario(CHAOS)
-    for seed in range(seeds):
-        outcome = scenario.run(seed=seed)
-        assert outcome.ok, str(outcome.failure)
+    passes_each_seed(load_scenario(CHAOS), range(seeds))
 
 
 def test_a_first_start_needs_all_voters():

@@ -8,6 +8,7 @@ import nara_sim
 from nara.services._rollout.chunks import digest_of
 from nara.services.packs import Packs
 from nara.services.packs.events import RolloutStep
+from tests.seeds import each_seed
 from tests.services.packs.meshes import guests, id_of, mesh, roll_out, tiny, versions
 from tests.wasm.tiny import tiny_bytes
 
@@ -88,11 +89,5 @@ def run(seed):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seeds", [1, pytest.param(200, marks=pytest.mark.soak)])
 def test_chaos_leaves_all_nodes_on_one_authorised_version(seeds):
-    reached = set()
-    for seed in range(seeds):
-        try:
-            reached |= run(seed)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
+    reached = set().union(*each_seed(run, range(seeds)))
     assert {"promoted", "rolled_back"} <= reached

@@ -9,6 +9,7 @@ from nara_sim.model import steps
 from nara_sim.model.fault_state import FaultState, Slot
 from nara_sim.scenario import load_scenario
 from tests.internals import executor_of, world_of
+from tests.seeds import passes_each_seed
 from tests.sim import planted
 from tests.sim.planted import Picky, Witness
 
@@ -190,14 +191,12 @@ def test_a_mistake_is_refused_with_its_line(written, complaint, tmp_path):
 @pytest.mark.parametrize("seeds", [16, pytest.param(5_000, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("file", SOAKED, ids=lambda file: file.stem)
 def test_nara_keeps_its_promises_under_every_fault(file, seeds):
-    scenario, fired = load_scenario(file), set()
+    scenario = load_scenario(file)
     plans = [step.plan for step in scenario.steps if isinstance(step, steps.Chaos)]
     allowed = {kind for plan in plans for kind in plan.faults}
+    fired = passes_each_seed(scenario, range(seeds))
     # Most modes use only a few kinds, so the last kinds may need more seeds.
-    for seed in range(max(seeds, 65)):
-        outcome = scenario.run(seed=seed)
-        assert outcome.ok, str(outcome.failure)
-        fired |= outcome.faults.keys()
-        if seed + 1 >= seeds and fired == allowed:
-            break
+    for seed in range(seeds, 65):
+        if fired != allowed:
+            fired |= passes_each_seed(scenario, [seed])
     assert fired == allowed

@@ -15,6 +15,7 @@ from nara.virtual.network import MemoryTransport
 from nara.virtual.signer import StandInSigner
 from nara_sim import Simulation
 from tests.internals import sender_of, world_of
+from tests.seeds import each_seed
 from tests.sim.membership.oracle import Verdict, Witness, counts
 from tests.sim.membership.thief import Thief
 from tests.sim.services import Notes
@@ -171,14 +172,7 @@ def run(seed):
 
 
 def sweep(seeds):
-    reached = Counter()
-    for seed in range(seeds):
-        try:
-            reached += run(seed)
-        except AssertionError as error:
-            error.add_note(f"seed {seed}")
-            raise
-    return reached
+    return sum(each_seed(run, range(seeds)), Counter())
 
 
 @pytest.mark.parametrize("seeds", [10, pytest.param(2_000, marks=pytest.mark.soak)])
