@@ -52,10 +52,11 @@ def decode_all(items: Sequence[bytes]) -> list[Any]:
     """Return `decode` of each, in one call of the decoder, which is costly to set up.
 
     They are read as one array, with a boundary after each. The boundary is a hash of the items, so
-    none contains it, and one that is cut short or has trailing bytes displaces it.
+    none contains it, and one that is cut short or has trailing bytes displaces it. It is in a list,
+    because two items could wrap a bare byte string as the only chunk of an equal one.
     """
-    boundary = sha256(b"".join(items)).digest()[:16]
-    array = b"\x9f" + byte_string(boundary).join([*items, b"\xff"])
+    boundary = [sha256(b"".join(items)).digest()[:16]]
+    array = b"\x9f" + encode(boundary).join([*items, b"\xff"])
     values = decode(array, MAX_DEPTH + 1)
     if len(values) != 2 * len(items) or values[1::2] != [boundary] * len(items):
         raise MalformedMessage("bad CBOR: an item is cut short, or has trailing bytes")

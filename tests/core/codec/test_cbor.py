@@ -34,3 +34,10 @@ def test_items_decode_together_exactly_as_they_do_alone():
     for count in range(4):
         for items in itertools.product(whole + cut_short + trailing + refused, repeat=count):
             assert outcome(cbor.decode_all, items) == outcome(one_by_one, items), items
+
+
+def test_two_malformed_items_cannot_hide_the_boundary_between_them():
+    # The first opens a byte string in chunks, and the second closes it.
+    assert outcome(cbor.decode_all, [b"\x01\x5f", b"\xff\x02"]) == "refused"
+    assert outcome(cbor.decode_all, [b"\x01\x9f", b"\xff\x02"]) == "refused"
+    assert outcome(cbor.decode_all, [b"\x01\x9f\x18", b"\xff\x02"]) == "refused"
