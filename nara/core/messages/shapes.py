@@ -27,13 +27,13 @@ _IMMUTABLE = (
     inspect.VarTupleType,
     inspect.FrozenSetType,
 )
+# A dict is not exact, because msgspec ignores `move_to_end` in an OrderedDict.
 _EXACT = (
     *_SCALARS,
     inspect.EnumType,
     inspect.TupleType,
     inspect.VarTupleType,
     inspect.ListType,
-    inspect.DictType,
     inspect.StructType,
 )
 _MOST_EXACT_DEPTH = 8

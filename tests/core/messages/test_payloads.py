@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import types
+from collections import OrderedDict
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -345,3 +346,10 @@ def test_a_malformed_payload_does_not_spoil_those_that_are_read_with_it():
 def test_wrong_choice_that_is_too_long_to_print_is_an_invalid_payload(wanted):
     with pytest.raises(InvalidPayload):
         values.convert(10**5000, wanted)
+
+
+def test_an_ordered_dict_of_lists_is_sent_in_its_current_order():
+    recent = OrderedDict(a=[1], b=[2])
+    recent.move_to_end("a")
+    data, copy = encode(dict[str, list[int]], recent)
+    assert list(cbor.decode(data)["x"]) == list(copy.x) == ["b", "a"]
