@@ -92,6 +92,7 @@ def test_folder_that_cannot_run_is_refused(nara, files, error):
         (["gone", "--dry-run"], "gone: no such file or folder"),
         ([".", "--to", ""], "--to has an empty name"),
         ([".", "--trial", "soon"], "--trial: "),
+        ([".", "--trial", "25h", "--dry-run"], '--trial: "25h" is over the limit of 1d'),
         (["--rollback", "it", "--to", "nas"], "--rollback takes no --to"),
     ],
 )

@@ -16,7 +16,7 @@ from nara.cli.options import Dir, Json
 from nara.cli.output import counted, print_json, print_line, print_table
 from nara.core import units
 from nara.core.errors import BadInput, did_you_mean, quoted
-from nara.core.limits import KIB
+from nara.core.limits import KIB, MAX_TRIAL_SECONDS
 from nara.host.admin.client import AdminClient
 from nara.host.datadir.directory import DataDir
 
@@ -95,10 +95,16 @@ def _hosts(to: list[str]) -> list[str]:
 
 
 def _trial_seconds(text: str | None) -> float | None:
+    if text is None:
+        return None
     try:
-        return None if text is None else units.seconds(text)
+        seconds = units.seconds(text)
     except BadInput as error:
         raise BadInput(f"--trial: {error}") from None
+    if seconds > MAX_TRIAL_SECONDS:
+        most = units.format_seconds(MAX_TRIAL_SECONDS)
+        raise BadInput(f"--trial: {quoted(text)} is over the limit of {most}. Give a shorter time")
+    return seconds
 
 
 def _prepare(path: Path, *, quiet: bool, most_files: int | None) -> "Built":
