@@ -38,6 +38,7 @@ function row([key, value], edit, refresh) {
   const [json, outcome] = [JSON.stringify(value), h("output")];
   const remove = () => confirm(`Delete "${key}" on every node?`) && call("kv.delete", { key }).then(refresh);
   const fitsField = !/[\r\n]/.test(key); // An <input> drops line breaks, which would give another key.
+  const isMasked = `${key} ${json}`.includes("***"); // Set would store the mask in place of the secret.
   return h(
     "li",
     {},
@@ -45,7 +46,7 @@ function row([key, value], edit, refresh) {
     h(
       "span",
       { class: "tools" },
-      fitsField && h("button", { onclick: () => edit(key, json) }, "Edit"),
+      fitsField && !isMasked && h("button", { onclick: () => edit(key, json) }, "Edit"),
       actionButton("Delete", remove, outcome),
     ),
     h("small", {}, h("code", {}, json.slice(0, MAX_SHOWN_CHARS), json.length > MAX_SHOWN_CHARS && "…")),

@@ -1,5 +1,7 @@
 // The node's admin API. A cookie authenticates it in place of the token, which this page never sees.
 
+import { released } from "./dom.js";
+
 const RECONNECT_MS = 1000;
 const ASK_AGAIN_MS = 250;
 const GIVE_UP_MS = 10_000;
@@ -34,6 +36,7 @@ export async function call(method, params = {}) {
     await new Promise((resolve) => setTimeout(resolve, ASK_AGAIN_MS));
     reply = await exchange(reply.next, { method: "POST" });
   }
+  await released;
   if (reply.status === 401) throw new SignedOut("This page is signed out.");
   if (reply.status >= 404 && !reply.text.startsWith("{")) throw new NoAnswer(`The call was lost (HTTP ${reply.status}).`);
   const { result, error } = parse(reply.text);

@@ -1,5 +1,19 @@
 // Builds elements. A string becomes a text node, so nothing that a peer wrote is ever markup.
 
+const MAX_PRESS_MS = 1000;
+
+// A click is lost if its button moves or is redrawn between the press and the release. So whatever
+// comes from the node waits for this promise before it is drawn.
+export let released = Promise.resolve();
+
+addEventListener("pointerdown", ({ target }) => {
+  if (!target.closest("button, summary")) return;
+  released = new Promise((resolve) => {
+    addEventListener("click", resolve, { once: true });
+    setTimeout(resolve, MAX_PRESS_MS); // A press may end in no click.
+  });
+});
+
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.replace(/^on/, ""), value);

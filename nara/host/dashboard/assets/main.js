@@ -12,7 +12,7 @@
 //     notifications             a function for each notification of /live that it wants
 
 import { NoAnswer, SignedOut, call, listen } from "./api.js";
-import { failure, fill, h, view } from "./dom.js";
+import { failure, fill, h, released, view } from "./dom.js";
 import { span } from "./format.js";
 import * as PANELS from "./panels.js";
 
@@ -35,7 +35,7 @@ const panels = ordered.map((panel) => {
 });
 
 async function refresh(panel, report) {
-  if (panel.updating) return panel.section.classList.toggle("stale", performance.now() - panel.updating > LATE_MS);
+  if (panel.updating) return performance.now() - panel.updating > LATE_MS && panel.section.classList.add("stale");
   panel.updating = performance.now();
   let error;
   try {
@@ -69,7 +69,8 @@ function show(status, peers) {
   }
 }
 
-const stopListening = listen(({ method, params }) => {
+const stopListening = listen(async ({ method, params }) => {
+  await released;
   for (const panel of panels) panel.notifications?.[method]?.(params);
 });
 

@@ -3,8 +3,10 @@
 // The place is kept in the address, after the "#". It has the filters `kind`, `text` and `author`, and:
 //
 //   after    the page holds the first events after this arrival number; without it, the last ones
-//   before   ... before this arrival number, or of all, and then the page stays current
+//   before   ... before this arrival number, or of all
 //   time     with `after`, only events from this time on; without it, only earlier ones
+//
+// A page that has no newer one stays current.
 
 import { call } from "../api.js";
 import { empty, failure, fill, h, view } from "../dom.js";
@@ -77,7 +79,11 @@ export default {
     const newer = h("button", { onclick: () => go(sides.newer) }, "Newer");
     const older = h("button", { onclick: () => go(sides.older) }, "Older");
     const oldest = h("button", { onclick: () => go({ ...filtersOf(place), after: 0 }) }, "Oldest");
-    const showEvents = view(list, (events) => events.map((event) => messageRow(event)));
+    let rows = new Map(); // A row is reused, so one that is opened while the page loads stays open.
+    const showEvents = view(list, (events) => {
+      rows = new Map(events.map((event) => [event.id, rows.get(event.id) ?? messageRow(event)]));
+      return [...rows.values()];
+    });
     let [place, sides, streams] = [readPlace(), {}, []];
     let loading = null; // The search that is under way. An earlier one stops when it sees this change.
     let checked = null; // The arrival number up to which the page is current, or null if it must be loaded.
@@ -136,7 +142,7 @@ export default {
     async function refresh() {
       if (loading) return;
       if (checked === null) return load();
-      if (place.after || place.before || place.time || list.querySelector("[open]")) return;
+      if (sides.newer || list.querySelector("[open]")) return;
       const asked = place;
       const page = await call("nara.ledger", { ...filtersOf(place), after: checked, limit: 1 });
       if (place !== asked || loading) return;

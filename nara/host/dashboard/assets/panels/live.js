@@ -3,7 +3,7 @@
 // An arriving message is only kept. Rows are made later, for those that will show, so a slow
 // browser draws less often but does not fall behind. Whatever is missing has a gap mark.
 
-import { badge, empty, h, view } from "../dom.js";
+import { badge, empty, h, released, view } from "../dom.js";
 import { count, plural } from "../format.js";
 import { messageRow } from "../message.js";
 
@@ -68,7 +68,7 @@ export default {
     function add(entry) {
       if (latest.entries.push(entry) > MOST_KEPT) latest.entries.shift();
       if (entry.message) latest.arrived += 1;
-      timer ??= setTimeout(requestAnimationFrame, DRAW_MS, draw);
+      timer ??= setTimeout(requestAnimationFrame, DRAW_MS, () => released.then(draw));
     }
 
     function draw() {

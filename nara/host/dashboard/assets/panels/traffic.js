@@ -58,6 +58,7 @@ export default {
       showDrops(totals.dropped);
     }
 
-    return { notifications: { "nara.totals": totalled } };
+    const disconnected = () => (tools.textContent = "out of date: no connection");
+    return { notifications: { "nara.totals": totalled, disconnected } };
   },
 };
