@@ -1,6 +1,9 @@
 """Headless Chromium for tests of pages: `from tests.browser import browser, page`.
 
 A test fails if its page raises, logs an error, opens a dialog or asks the network for anything.
+
+Pages redraw on their own, so assert with Playwright's `expect`, which waits. `all_inner_texts` and
+`bounding_box` find an element and read it in two steps, and a redraw can come between them.
 """
 
 import contextlib
@@ -12,6 +15,8 @@ from functools import partial
 
 import pytest
 
+from tests.e2e.nodes import PATIENCE_SECONDS
+
 _QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -22,6 +27,7 @@ def browser():
     found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
     if found is None:
         pytest.skip("there is no chromium on PATH")
+    playwright.expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with playwright.sync_playwright() as driver:
         chromium = driver.chromium.launch(executable_path=found, args=_QUIET)
         yield chromium
@@ -53,6 +59,7 @@ def watched_page(browser, *, expected_errors=None, **options):
             problems.append(f"a request for {request.url}")
 
     page = browser.new_page(**{"viewport": {"width": 1280, "height": 800}} | options)
+    page.set_default_timeout(PATIENCE_SECONDS * 1000)
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("console", on_console)
     page.on("dialog", on_dialog)

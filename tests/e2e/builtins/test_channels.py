@@ -170,7 +170,6 @@ def test_terminal_asks_before_a_command_and_ctrl_c_stops_only_the_turn(node, mod
 
 def test_dashboard_chats_approves_and_counts_tokens(page, nara, node, model):
     model.replies += [sets("door", MARKUP), says(f"Noted {MARKUP}")]
-    page.set_default_timeout(PATIENCE_SECONDS * 1000)
     page.goto(nara("dashboard", "--dir", node.dir).out.split()[0])
     panel = page.locator("#chat")
     panel.get_by_text("Nothing has been said yet.").wait_for()

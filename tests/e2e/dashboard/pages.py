@@ -6,7 +6,6 @@ import io
 import pytest
 
 from nara.cli import main
-from tests.e2e.nodes import PATIENCE_SECONDS
 
 MARKUP = "<img src=x onerror=alert(1)>"
 # What the browser itself logs while a node is down.
@@ -21,9 +20,9 @@ def link_to(node):
 
 
 def sign_in(page, node):
-    """Open the node's dashboard, and wait until it shows the first status."""
-    page.set_default_timeout(PATIENCE_SECONDS * 1000)
+    """Open the node's dashboard, and wait until it shows a status and gets live messages."""
     page.goto(link_to(node))
+    page.locator("#connection.good").wait_for()
     page.locator("#traffic .tiles div").first.wait_for()
     return page
 

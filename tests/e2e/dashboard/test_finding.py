@@ -8,6 +8,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
+from playwright.sync_api import expect
 
 from nara.core.authority import records
 from tests.browser import watched_page
@@ -22,7 +23,7 @@ KIND = "archive:filed_in_the_cellar_for_good"
 
 def start_archive(mesh, name, folder):
     (folder / "nara.toml").write_text('allow_secrets.archive = ["key"]')
-    node = mesh.start(name, ARCHIVE, "--config", folder / "nara.toml")
+    node = mesh.start(name, ARCHIVE, "kv", "--config", folder / "nara.toml")
     node.cli("secret", "set", "key", input=KEY)
     node.request("archive.leak")
     return node
@@ -48,6 +49,7 @@ def dashboard(browser, node):
 @pytest.fixture
 def ledger(dashboard):
     dashboard.evaluate("location.hash = ''")
+    expect(dashboard.get_by_label("Text or ID")).to_have_value("")
     return dashboard.locator("#ledger")
 
 
@@ -63,8 +65,8 @@ def search(ledger, **fields):
 
 def shows(ledger, numbers):
     papers = [f'{{"text":"Paper {number}."}}' for number in sorted(numbers, reverse=True)]
-    until(lambda: ledger.locator("summary code").all_text_contents() == papers)
-    until(lambda: "Searching" not in ledger.inner_text())
+    expect(ledger.locator("summary code")).to_have_text(papers)
+    expect(ledger).not_to_contain_text("Searching")
 
 
 def turn(ledger, name, numbers):
@@ -124,6 +126,23 @@ def test_jump_to_a_local_time_pages_both_ways(ledger, node):
     turn(ledger, "Newer", range(200, 215))
 
 
+def test_page_that_reaches_the_newest_event_stays_current(ledger, node):
+    ledger.page.evaluate("location.hash = 'text=porch&after=0'")
+    ledger.get_by_text("No events match.").wait_for()
+    node.request("kv.set", key="porch", value="lit")
+    expect(ledger.locator("summary code")).to_contain_text(['"porch"'])
+
+
+def test_open_event_stays_open_when_its_page_is_drawn_again(ledger):
+    search(ledger, text="Paper 41.")
+    shows(ledger, [41])
+    ledger.locator("summary").click()
+    search(ledger, text="Paper 41")
+    shows(ledger, [41, *range(410, 420)])
+    assert ledger.locator("[open] summary").count() == 1
+    ledger.locator("[open] summary").click()
+
+
 def test_row_has_its_date_time_and_zone_and_whole_names(ledger, node):
     search(ledger, text="Paper 3.")
     shows(ledger, [3])
@@ -146,9 +165,16 @@ def test_search_matches_neither_a_secret_nor_an_operators_record(ledger, node):
     assert matches(node, STRANGER) == []
 
 
+def test_kv_offers_no_edit_that_would_store_the_mask_in_place_of_a_secret(dashboard, node):
+    node.request("kv.set", key="login", value={"port": 1, "token": KEY})
+    row = dashboard.locator("#kv li", has_text='"token":"***"')
+    expect(row.get_by_role("button")).to_have_text(["Delete"])
+
+
 def test_every_dead_letter_can_be_reached_retried_and_dropped(dashboard, node):
     def held(count):
-        until(lambda: node.request("nara.status")["dead_letters"] == count)
+        """The status also counts letters that are not yet committed, and so not listed."""
+        until(lambda: len(node.request("nara.dead_letters")["dead_letters"]) == count)
         return [letter["id"] for letter in node.request("nara.dead_letters")["dead_letters"]]
 
     def listed():

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.e2e.dashboard.pages import MARKUP, form_of
-from tests.e2e.nodes import until
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +35,12 @@ def if_blank(form, name, meaning):
 
 def test_double_click_or_held_enter_runs_once(dashboard, forms, node):
     button = forms["count"].get_by_role("button")
+    button.click()
+    forms["count"].locator("pre").wait_for()  # The node answers between the two clicks.
     button.hover()
-    for click in (1, 2):  # The node answers between the two clicks.
-        dashboard.mouse.down(click_count=click)
-        dashboard.mouse.up(click_count=click)
-        forms["count"].locator("pre").wait_for()
+    dashboard.mouse.down(click_count=2)
+    dashboard.mouse.up(click_count=2)
+    forms["count"].locator("pre").wait_for()
     assert node.request("garden.count") == 2
     for _ in range(3):
         button.focus()
@@ -71,14 +72,14 @@ def test_optional_argument_can_be_null_or_empty(forms):
 
 def test_json_field_shows_its_shape(forms):
     shape = '[{"primary"?: boolean, "flows"?: [number, …]}, …]'
-    assert forms["water"].locator(".shape").all_inner_texts() == [shape]
+    expect(forms["water"].locator(".shape")).to_have_text([shape])
 
 
 def test_misspelt_key_is_warned_of_and_the_call_still_runs(forms, node):
     form, typed = forms["water"], '[{"primry": true}]'
     warning = '"valves[0]" has no field "primry", so it is ignored. Did you mean "primary"?'
     assert run(form, valves=typed)[1] == [{"primary": False, "flows": []}]
-    assert form.locator(".warning").all_inner_texts() == [warning]
+    expect(form.locator(".warning")).to_have_text([warning])
     run(form, valves='[{"primary": true}]')
     assert form.locator(".warning").count() == 0
 
@@ -93,7 +94,7 @@ def test_decimal_comma_is_refused(forms):
     form.locator("[name=litres]").fill("")
     form.locator("[name=litres]").press_sequentially("1,5")
     form.get_by_role("button").click()
-    assert '"litres" is not a number: 1,5.' in form.locator("output").last.inner_text()
+    expect(form.locator("output").last).to_contain_text('"litres" is not a number: 1,5.')
     assert '"note" is not JSON' in run(form, note='{"litres": 1,5}')
     assert run(form, note="1,5")[2] == "1,5"
 
@@ -116,11 +117,9 @@ def test_kv_panel_follows_the_map_and_edits_it(visit, node):
     panel.locator("li", has_text="copy").wait_for()
     assert node.request("kv.get", key="copy") == {"serial": 2**53 + 1}
 
-    # The ledger is above, and its new row would move the button between a press and its release.
-    page.locator("#ledger .message", has_text='"copy"').wait_for()
     panel.locator("li", has_text=MARKUP).get_by_role("button", name="Delete").dblclick(delay=50)
     node.request("kv.set", key="door", value="open")
-    until(lambda: panel.locator(".name").all_inner_texts() == ["copy", "door"])
+    expect(panel.locator(".name")).to_have_text(["copy", "door"])
     assert list(node.request("kv.list")) == ["copy", "door"]
     panel.get_by_label("Prefix").fill("d")
-    until(lambda: panel.locator(".name").all_inner_texts() == ["door"])
+    expect(panel.locator(".name")).to_have_text(["door"])

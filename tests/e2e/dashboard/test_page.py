@@ -4,10 +4,11 @@ import json
 from urllib.parse import urlsplit
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.e2e.admin.clients import admin_of, fetch
-from tests.e2e.dashboard.pages import MARKUP, form_of, link_to
-from tests.e2e.nodes import CHECKOUT, NOTES, until
+from tests.e2e.dashboard.pages import MARKUP, form_of, link_to, sign_in
+from tests.e2e.nodes import CHECKOUT, NOTES, PATIENCE_SECONDS, until
 
 OVEN = CHECKOUT / "tests/e2e/admin/oven.py"
 
@@ -56,8 +57,10 @@ def test_forms_give_typed_arguments_and_dead_letters_can_be_retried(node, visit)
 
     node.request("oven.bake", what=MARKUP)
     page.locator("#services").get_by_text(f"too cold for {MARKUP}").wait_for()
+    retry = page.locator("#dead-letters").get_by_role("button", name="Retry", exact=True)
+    retry.wait_for()
     node.request("oven.mend")
-    page.locator("#dead-letters").get_by_role("button", name="Retry", exact=True).click()
+    retry.click()
     assert until(lambda: node.request("oven.baked")) == [MARKUP]
 
 
@@ -67,9 +70,9 @@ def test_ledger_pages_from_the_newest_and_fits_a_phone(node, visit):
     page = visit(node)
     page.set_viewport_size({"width": 360, "height": 700})
     first = page.locator("#ledger .message").first
-    assert '"key19"' in first.text_content()
-    page.get_by_role("button", name="Older").click()
-    until(lambda: '"key4"' in first.text_content())
+    expect(first).to_contain_text('"key19"')
+    page.locator("#ledger").get_by_role("button", name="Older").click()
+    expect(first).to_contain_text('"key4"')
     page.locator("#kv").get_by_text("key19").wait_for()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
@@ -86,6 +89,25 @@ def test_older_stays_enabled_while_new_events_arrive(node, visit):
     assert not page.evaluate("window.wasDisabled")
 
 
+def test_click_is_not_lost_to_a_change_between_its_press_and_its_release(node, new_page):
+    for key in ("zone/a", "zone/b"):
+        node.request("kv.set", key=key, value=1)
+    page = new_page()
+    page.clock.install()
+    panel = sign_in(page, node).locator("#kv")
+    panel.get_by_label("Prefix").fill("zone/b")
+    expect(panel.locator(".name")).to_have_text(["zone/b"])
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + PATIENCE_SECONDS)
+    panel.get_by_label("Prefix").evaluate("""(field) => void (onmousedown = () => {
+      field.value = "zone/";  // Another row takes the place of the pressed one.
+      field.dispatchEvent(new Event("input"));
+    })""")
+    panel.locator("li", has_text="zone/b").get_by_role("button", name="Edit").click(delay=200)
+    page.clock.resume()
+    expect(panel.locator(".name")).to_have_text(["zone/a", "zone/b"])
+    assert panel.locator("[name=key]").input_value() == "zone/b"
+
+
 def test_command_from_a_form_shows_on_another_nodes_page_and_a_killed_peer_goes(node, peer, visit):
     here, there = visit(node), visit(peer)
     form = form_of(here, "notes.add")
@@ -93,7 +115,7 @@ def test_command_from_a_form_shows_on_another_nodes_page_and_a_killed_peer_goes(
     form.get_by_role("button").click()
     form.get_by_text("done").wait_for()
     for panel in ("#live", "#ledger"):
-        assert "kitchen" in there.locator(f"{panel} .message", has_text=MARKUP).first.inner_text()
+        expect(there.locator(f"{panel} .message", has_text=MARKUP).first).to_contain_text("kitchen")
     assert there.locator("#kv").is_hidden()
 
     row = here.locator("#mesh li", has_text=MARKUP)

@@ -4,11 +4,11 @@ import socket
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 import nara
 from tests.browser import watched_page
 from tests.e2e.dashboard.pages import sign_in
-from tests.e2e.nodes import until
 
 TALKER = Path(__file__).with_name("talker.py")
 CHORE = Path(__file__).parents[2] / "services" / "cron" / "cron_checks.py"
@@ -35,6 +35,10 @@ models = [{{url = "http://127.0.0.1:{port}/v1", model = "never-asked"}}]
 """
 KEEP_SOCKET = """WebSocket = class extends WebSocket {
   constructor(url) { window.socket = super(url) }
+}"""
+BELOW_LOG_TOP = """(index) => {
+  const log = document.querySelector("#chat .log"), said = log.querySelectorAll(".said")[index];
+  return said.getBoundingClientRect().y - log.getBoundingClientRect().y;
 }"""
 # Records, at each frame, how long ago the top row's message was due.
 WATCH_LAG = """() => {
@@ -82,7 +86,7 @@ def test_live_shows_what_arrived_while_paused(node, live):
     assert "unseen" not in live.inner_text()
     resume.click()
     live.get_by_role("button", name="Older messages").click()
-    assert live.locator(".message", has_text="unseen").count() == 40
+    expect(live.locator(".message", has_text="unseen")).to_have_count(40)
 
 
 @pytest.mark.soak
@@ -94,7 +98,7 @@ def test_live_marks_what_a_long_pause_pushed_out(node, visit):
     node.request("talker.say", texts=["flood"] * 902)  # These fit the node's queue.
     live.get_by_role("button", name="Resume (1,002 new)").click()
     live.get_by_label("Filter").fill("something else")
-    assert live.locator(".gap").inner_text() == "2 older messages no longer kept"
+    expect(live.locator(".gap")).to_have_text(["2 older messages no longer kept"])
 
 
 def test_live_marks_a_lost_connection(dashboard, live):
@@ -103,14 +107,25 @@ def test_live_marks_a_lost_connection(dashboard, live):
     dashboard.wait_for_function("() => socket.readyState === WebSocket.OPEN")
 
 
+@pytest.mark.soak
+def test_message_rates_are_not_given_as_current_without_a_connection(node, new_page):
+    page = new_page()
+    page.add_init_script(KEEP_SOCKET)
+    sign_in(page, node).evaluate("""() => {
+      WebSocket = class { close() {} };  // It never connects.
+      socket.close();
+    }""")
+    expect(page.locator("#traffic .tools")).to_have_text("out of date: no connection")
+
+
 def test_live_filter_keeps_the_rows_that_match_in_any_case(node, live):
     node.request("talker.say", texts=["Oat Milk", "bread"])
     live.get_by_text("bread").wait_for()
     live.get_by_label("Filter").fill("oat MILK")
-    [row] = live.locator(".message").all_inner_texts()
-    assert "Oat Milk" in row
+    expect(live.locator(".message")).to_have_count(1)
+    expect(live.locator(".message")).to_contain_text("Oat Milk")
     live.get_by_label("Filter").fill("")
-    assert live.get_by_text("bread").count() == 1
+    expect(live.get_by_text("bread")).to_have_count(1)
 
 
 def test_live_gives_the_size_of_a_payload_that_is_too_large(node, live):
@@ -122,11 +137,11 @@ def test_live_gives_the_size_of_a_payload_that_is_too_large(node, live):
 
 def test_leases_are_unknown_with_one_voter_of_three_and_the_others_are_named(dashboard):
     leader = dashboard.locator("#lease li", has_text="leader")
-    assert leader.locator(".badge").inner_text() == "unknown"
-    assert "a node may hold it" in leader.inner_text()
-    voters = dashboard.locator("#lease li").first.inner_text()
-    assert "garage is offline" in voters
-    assert "attic is offline" in voters
+    expect(leader.locator(".badge")).to_have_text("unknown")
+    expect(leader).to_contain_text("a node may hold it")
+    voters = dashboard.locator("#lease li").first
+    expect(voters).to_contain_text("garage is offline")
+    expect(voters).to_contain_text("attic is offline")
 
 
 @pytest.mark.soak
@@ -141,13 +156,13 @@ def test_leases_are_unknown_on_a_voter_whose_ttl_differs(visit, nodes, tmp_path)
     nodes.join("b", odd, *lease("2s"))
     nodes.join("c", odd, *lease("2s"))
     panel = visit(odd).locator("#lease")
-    until(lambda: panel.locator("li").first.inner_text().count("ttl") == 2)
-    assert panel.locator("li", has_text="leader").locator(".badge").inner_text() == "unknown"
+    expect(panel.locator("li").first.locator(".error", has_text="ttl")).to_have_count(2)
+    expect(panel.locator("li", has_text="leader").locator(".badge")).to_have_text("unknown")
 
 
 @pytest.mark.parametrize(("panel", "text"), [("exec", "not run"), ("webhooks", "no requests")])
 def test_empty_record_says_that_it_starts_with_the_node(dashboard, panel, text):
-    assert f"{text} since the node started" in dashboard.locator(f"#{panel} li").inner_text()
+    expect(dashboard.locator(f"#{panel} li")).to_contain_text(f"{text} since the node started")
 
 
 def test_job_whose_last_run_was_ok_still_shows_its_failures(node, dashboard):
@@ -155,7 +170,7 @@ def test_job_whose_last_run_was_ok_still_shows_its_failures(node, dashboard):
         node.request("cron.run", job="report")
     node.request("cron.run", job="report")
     report = dashboard.locator("#cron li", has_text="1 of 2 runs failed")
-    assert report.locator(".badge").inner_text() == "ok"
+    expect(report.locator(".badge")).to_have_text("ok")
 
 
 def test_chat_loads_earlier_messages_and_keeps_the_place(node, dashboard):
@@ -163,11 +178,11 @@ def test_chat_loads_earlier_messages_and_keeps_the_place(node, dashboard):
         node.request("agent.send", text=f"/status {number}", channel="dashboard")
     said = dashboard.locator("#chat .said")
     said.get_by_text("/status 24").wait_for()
-    assert said.count() == 20
+    expect(said).to_have_count(20)
+    expect(dashboard.locator("#chat .answer:is(.queued, .working)")).to_have_count(0)
     dashboard.get_by_role("button", name="Earlier messages").click()
-    until(lambda: said.count() == 25)
-    log, was_first = dashboard.locator("#chat .log").bounding_box(), said.nth(5).bounding_box()
-    assert 0 <= was_first["y"] - log["y"] < 100
+    expect(said).to_have_count(25)
+    assert 0 <= dashboard.evaluate(BELOW_LOG_TOP, 5) < 100
     assert dashboard.get_by_role("button", name="Earlier messages").count() == 0
 
 

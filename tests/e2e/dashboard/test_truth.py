@@ -1,5 +1,6 @@
 """The page never looks healthy when its node, a peer or the connection is not."""
 
+import contextlib
 import signal
 
 import pytest
@@ -7,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests import released
 from tests.e2e.dashboard.pages import NODE_IS_DOWN, form_of, link_to, sign_in
-from tests.e2e.nodes import PATIENCE_SECONDS, Nodes, until
+from tests.e2e.nodes import Nodes, until
 
 SHOP = """
 import trio
@@ -60,11 +61,23 @@ def shop(tmp_path_factory, key):
     return path
 
 
-@pytest.fixture(autouse=True)
-def patience():
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    yield
-    expect.set_options(timeout=None)
+@contextlib.contextmanager
+def peer_reported_with(page, **fields):
+    """Change the first peer in the node's answers to the page."""
+
+    def edit(route):
+        if route.request.post_data_json["method"] != "nara.peers":
+            return route.continue_()
+        # With its `Prefer` header, a slow call would get 202 and no body.
+        answer = route.fetch(headers=route.request.headers | {"prefer": ""}).json()
+        answer["result"][0] |= fields
+        return route.fulfill(json=answer)
+
+    page.route("**/rpc", edit)
+    try:
+        yield
+    finally:
+        page.unroute_all(behavior="wait")
 
 
 @pytest.fixture(scope="module")
@@ -93,27 +106,13 @@ def test_peer_shows_its_errors_and_versions(dashboard, peer):
 
 
 def test_peers_dead_letters_are_not_counted_again_as_a_problem(dashboard, peer):
-    def with_dead_letters(route):
-        answer = route.fetch().json()
-        if route.request.post_data_json["method"] == "nara.peers":
-            answer["result"][0]["health"] = {"errors": 0, "dead_letters": 2, "problems": 1}
-        route.fulfill(json=answer)
-
-    dashboard.route("**/rpc", with_dead_letters)
-    expect(dashboard.locator("#mesh li .badge.warn")).to_have_text("2 dead letters")
-    dashboard.unroute_all(behavior="wait")
+    with peer_reported_with(dashboard, health={"errors": 0, "dead_letters": 2, "problems": 1}):
+        expect(dashboard.locator("#mesh li .badge.warn")).to_have_text("2 dead letters")
 
 
 def test_relayed_peer_names_its_relay(dashboard, peer):
-    def through_a_relay(route):  # A real relay needs network namespaces.
-        answer = route.fetch().json()
-        if route.request.post_data_json["method"] == "nara.peers":
-            answer["result"][0]["via"] = "vps"
-        route.fulfill(json=answer)
-
-    dashboard.route("**/rpc", through_a_relay)
-    expect(dashboard.locator("#mesh li")).to_contain_text("relayed via vps")
-    dashboard.unroute_all(behavior="wait")
+    with peer_reported_with(dashboard, via="vps"):  # A real relay needs network namespaces.
+        expect(dashboard.locator("#mesh li")).to_contain_text("relayed via vps")
 
 
 def test_slow_calls_leave_the_browser_its_connections(dashboard):
@@ -135,6 +134,25 @@ def test_stalled_connection_turns_the_page_grey(node, new_page):
     expect(page.locator("main")).to_have_css("filter", "grayscale(1)")
     page.unroute("**/rpc")
     until(lambda: page.clock.run_for(1000) or page.inner_text("#connection") == "live")
+
+
+@pytest.mark.soak
+def test_panel_that_failed_stays_grey_while_it_asks_again(node, new_page):
+    page, asked = new_page(expected_errors=NODE_IS_DOWN), []
+
+    def fail_and_then_stall(route):
+        if route.request.post_data_json["method"] != "nara.commands":
+            return route.continue_()
+        asked.append(route)
+        return route.abort() if len(asked) == 1 else None
+
+    page.clock.install()
+    sign_in(page, node).route("**/rpc", fail_and_then_stall)
+    until(lambda: page.clock.run_for(200) or len(asked) > 1)
+    page.evaluate("document.title = ''")  # The next status sets it again.
+    until(lambda: page.clock.run_for(200) or page.title())
+    assert page.get_attribute("#commands", "class") == "stale"
+    page.unroute("**/rpc")
 
 
 def test_link_on_another_site_signs_in_and_the_last_slash_is_optional(node, browser):

@@ -62,7 +62,8 @@ def rows(page, only=""):
 
 def selected_row_is_on_screen(page):
     shown(page)
-    box, row = (page.locator(name).bounding_box() for name in ("#scroller", ".row.selected"))
+    boxes = "all => all.map(s => document.querySelector(s).getBoundingClientRect().toJSON())"
+    box, row = page.evaluate(boxes, ["#scroller", ".row.selected"])
     return box["y"] - 1 <= row["y"] <= box["y"] + box["height"] - row["height"] + 1
 
 
@@ -108,6 +109,7 @@ def test_filters_zoom_pan_and_theme_change_what_is_shown(page, show):
     assert shown(page) < everything
     page.select_option("#node", "")
     page.fill("#text", str(BIG))
+    shown(page)
     page.locator(".row", has_text="b → a").click()
     assert str(BIG) in page.inner_text("#detail pre")
     page.fill("#text", "")
@@ -276,6 +278,7 @@ def test_banner_zooms_to_the_calls_that_the_failure_names_and_they_are_marked(pa
     assert [row.split()[3] for row in rows(page, ".named")] == ["raft.write", "raft.read"]
     assert "1 outside the zoom" in page.inner_text("#count")  # The first read is not at fault.
     page.fill("#text", "linearizable")
+    shown(page)
     assert "1 outside the zoom" in page.inner_text("#count")
 
 
