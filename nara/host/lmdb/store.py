@@ -200,8 +200,11 @@ def _write(env: lmdb.Environment, batch: Batch, staged: threading.Event) -> Exce
             cursor = transaction.cursor()
             cursor.last()
             inside = bisect.bisect(puts, cursor.key(), key=lambda put: put[0])
-            cursor.putmulti(puts[:inside])
-            # Appending fills pages. Any other insert leaves them as little as half full.
+            # Appending fills pages. Any other run of rising keys leaves them half full, so a third
+            # of those keys go in later, and fill the pages to three quarters.
+            first, later = puts[:inside], puts[2:inside:3]
+            del first[2::3]
+            cursor.putmulti(first + later)
             given, added = cursor.putmulti(puts[inside:], append=True)
             if added < given:
                 raise lmdb.CorruptedError("its last keys are out of order")

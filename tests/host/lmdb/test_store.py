@@ -76,6 +76,17 @@ async def test_keys_that_rise_past_all_others_fill_their_pages(tmp_path):
         assert pages["leaf_pages"] * pages["psize"] < 2_000 * 250
 
 
+async def test_many_keys_that_rise_before_others_fill_most_of_their_pages(tmp_path):
+    async with open_store(tmp_path) as store:
+        await commit(store, {b"m": b""})
+        for start in range(0, 5_000, 1_000):
+            rising = {b"i" + n.to_bytes(49): bytes(20) for n in range(start, start + 1_000)}
+            await commit(store, rising)
+        assert len(everything(store)) == 5_001
+        pages = database_of(store).env.stat()
+        assert 0.7 * pages["leaf_pages"] * pages["psize"] < 5_000 * 80
+
+
 async def test_closing_waits_for_a_commit_even_when_cancelled(tmp_path):
     with trio.CancelScope() as scope:
         async with open_store(tmp_path) as store:
