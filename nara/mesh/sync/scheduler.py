@@ -211,7 +211,9 @@ class Sync:
         keeps_more = difference.advert.floor < stream.floor
         comparable = not _all_too_recent(stream.floor, difference.horizon)
         excused = difference.changing or (keeps_more and comparable)
-        return difference.settled and excused and not _is_ahead(stream, difference)
+        # With a short ttl, all that the advert covers has expired here, so no fetch ever starts.
+        expired = comparable and stream.floor >= bound_at(difference.horizon)
+        return (difference.settled or expired) and excused and not _is_ahead(stream, difference)
 
     def _full_adverts(self) -> tuple[int, bytes]:
         """Return the highest order held, and the adverts for any later horizon. Both are cached."""

@@ -66,6 +66,17 @@ def test_nodes_that_keep_different_amounts_are_in_sync_once_each_has_its_share()
         }
 
 
+def test_a_node_whose_ttl_is_shorter_than_two_heartbeats_is_in_sync_after_a_fetch():
+    with mesh(big=None, brief={"ttl": "500ms"}) as sim:
+        sim.call("big", "temp.read", count=10)
+        sim.wait(5)
+        sim.crash("brief")
+        sim.wait(5)
+        sim.call("big", "temp.read", count=10)
+        sim.restart("brief")
+        assert_in_sync_and_quiet(sim)
+
+
 def test_nodes_stay_in_sync_while_readings_keep_coming():
     with mesh(big=None, pi=KEEP) as sim:
         sim.call("big", "temp.read", count=500)
