@@ -10,7 +10,10 @@ _inherited = []
 
 
 def each_seed(run, seeds):
-    """Return what `run` gives for each seed, in order. The first error is raised, with its seed."""
+    """Return what `run` gives for each seed, in order. The first error is raised, with its seed.
+
+    A forked worker has lost wasmtime's threads and would wait for them, so compile packs first.
+    """
     _inherited.append(run)  # A forked worker has it already, so `run` need not be picklable.
     try:
         if len(seeds) < FEW:

@@ -12,7 +12,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -143,7 +142,8 @@ def _serve(connection: Connection, scenario: Scenario) -> None:
 def _may_fork() -> bool:
     """Whether to fork. That saves the imports, but keeps this hash seed and loses any threads."""
     pinned = not sys.flags.hash_randomization
-    return sys.platform == "linux" and pinned and threading.active_count() == 1
+    # The kernel's list includes the threads of native libraries, such as wasmtime's compiler.
+    return sys.platform == "linux" and pinned and len(list(Path("/proc/self/task").glob("*"))) == 1
 
 
 def _describe_exit(code: int) -> str:

@@ -8,9 +8,10 @@ import nara_sim
 from nara.services._rollout.chunks import digest_of
 from nara.services.packs import Packs
 from nara.services.packs.events import RolloutStep
+from nara.wasm.compile import compile_pack
 from tests.seeds import each_seed
 from tests.services.packs.meshes import guests, id_of, mesh, roll_out, tiny, versions
-from tests.wasm.tiny import tiny_bytes
+from tests.wasm.tiny import tiny_bytes, tiny_pack
 
 FILES = {
     "2": tiny_bytes("2"),
@@ -89,5 +90,6 @@ def run(seed):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seeds", [1, pytest.param(200, marks=pytest.mark.soak)])
 def test_chaos_leaves_all_nodes_on_one_authorised_version(seeds):
+    compile_pack(tiny_pack())  # All versions share this code. See `each_seed`.
     reached = set().union(*each_seed(run, range(seeds)))
     assert {"promoted", "rolled_back"} <= reached

@@ -22,6 +22,19 @@ def vague(sim):
     reads = [nara_sim.Operation("read", {}, 0, n, n) for n in range(4)]
     assert nara_sim.check_linearizable(reads, initial=0, step=lambda s, op: (True, s), budget=1)
 """
+COMPILES = """
+import nara_sim
+import wasmtime
+
+def compile_module():
+    wasmtime.Module(wasmtime.Engine(), "(module (func) (func) (func) (func))")
+
+compile_module()  # This starts wasmtime's pool of threads, which Python does not know of.
+
+@nara_sim.at_end
+def compiles(sim):
+    compile_module()
+"""
 
 
 def eventually(condition):
@@ -69,6 +82,12 @@ def test_summary_counts_the_seeds_in_which_a_check_was_undecided(tmp_path):
     file = write_project(tmp_path, more="seeds: 3")
     (tmp_path / "checks.py").write_text(UNDECIDED)
     assert "a linearizability check in vague, in 3 seeds" in nara_sim(file, cwd=tmp_path, exits=0)
+
+
+def test_sweep_ends_though_an_import_started_native_threads(tmp_path):
+    file = write_project(tmp_path, more="seeds: 2")
+    (tmp_path / "checks.py").write_text(COMPILES)
+    assert nara_sim(file, "--jobs", 2, "--json", cwd=tmp_path, exits=0)["seeds"] == 2
 
 
 def test_seed_alone_is_a_replay_and_with_a_count_is_the_first(tmp_path):
