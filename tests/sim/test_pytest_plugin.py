@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -9,7 +10,9 @@ from tests.sim.sweeps.project import CHAOS, write_project
 
 def run_pytest(folder, *args):
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "nara"]
-    return subprocess.run([*command, *args], cwd=folder, capture_output=True, text=True).stdout
+    env = {**os.environ, "PYTEST_ADDOPTS": ""}
+    done = subprocess.run([*command, *args], cwd=folder, env=env, capture_output=True, text=True)
+    return done.stdout
 
 
 def test_unasked_it_collects_no_scenario_and_imports_none_of_nara(tmp_path):
