@@ -2,6 +2,7 @@ import contextlib
 import http.client
 import socket
 
+from nara.host.datadir.directory import DataDir
 from tests.e2e.nodes import nara, until
 
 TOKEN = "a-token-of-enough-length"
@@ -46,6 +47,8 @@ def test_delivery_acknowledged_before_sigkill_is_handled_and_a_forged_or_repeate
     assert until(lambda: post("first")) == "accepted"
     assert post("; touch x") == "accepted"
     node.kill()
+    # A child that has not reached exec yet still has the node's locks and its admin port.
+    until(lambda: not DataDir(node.dir).in_use)
     (tmp_path / "go").touch()
     node.start()
 
